@@ -53,6 +53,9 @@ class Barrier:
         for gang in self._roster.gangs:
             if (turn := gang.turn) is None or now - turn.progress_at < _RECHECK_SECONDS:
                 continue
+            if not turn.arrived and self._roster.is_untried(gang):  # Most of a backlog.
+                turn.granted_at = turn.progress_at = now
+                continue
             placed = sum(uid in self._fleet.residents for uid in gang.members)
             if len(turn.arrived) >= gang.spec.min_member:
                 failures.append(

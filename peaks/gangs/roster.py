@@ -87,6 +87,10 @@ class Roster:
         member.tried = True
         self._untried.pop(member.demand.uid, None)
 
+    def is_untried(self, gang: Gang) -> bool:
+        """Whether the scheduler has yet to get round to any of its members."""
+        return gang.members.keys() <= self._untried.keys()
+
     def has_backlog(self, now: float) -> bool:
         """Whether the scheduler has yet to get round to some pod."""
         return now - next(iter(self._untried.values()), now) > _BACKLOG_SECONDS

@@ -1,15 +1,19 @@
 """Per-node numbers as arrays. Each node has a slot: its index in every array."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from peaks.placement.demand import Requests
-from peaks.power.curve import Floats
 
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+Where = Any
+"""One slot, an array of them or `EVERYWHERE`. With one, NumPy's arithmetic is ten times as fast."""
+
+EVERYWHERE = slice(None)
 
 NOWHERE = 0
 """The slot of every name that is not known. Nothing is ever stored there."""
@@ -26,6 +30,7 @@ class Slots:
     def __init__(self) -> None:
         self.index = _Index()
         self.names = [""] * _GROWTH
+        self.columns: list[Columns] = []
         self._spare = list(range(_GROWTH - 1, NOWHERE, -1))
         self._alphabetical: Indices | None = None
 
@@ -37,6 +42,8 @@ class Slots:
             if not self._spare:
                 self._spare = list(range(len(self) + _GROWTH - 1, len(self) - 1, -1))
                 self.names += [""] * _GROWTH
+                for columns in self.columns:
+                    columns |= {key: np.pad(array, (0, _GROWTH)) for key, array in columns.items()}
             slot = self.index[name] = self._spare.pop()
             self.names[slot] = name
             self._alphabetical = None
@@ -57,28 +64,21 @@ class Slots:
         return self._alphabetical
 
 
-class Columns:
+class Columns(dict[str, NDArray[Any]]):
     """Named arrays that start at zero and grow with the slots."""
 
-    def __init__(self, slots: Slots) -> None:
-        self._names = slots.names
-        self._arrays: dict[str, Floats] = {}
+    def __init__(self, slots: Slots, dtype: type = float) -> None:
+        self._slots = slots
+        self._dtype = dtype
+        slots.columns.append(self)
 
-    def __getitem__(self, name: str) -> Floats:
-        array = self._arrays.get(name)
-        if array is None:
-            array = self._arrays[name] = np.zeros(len(self._names))
-        elif len(array) < len(self._names):
-            array = self._arrays[name] = np.pad(array, (0, len(self._names) - len(array)))
-        return array
-
-    def names(self) -> list[str]:
-        return list(self._arrays)
+    def __missing__(self, name: str) -> NDArray[Any]:
+        return self.setdefault(name, np.zeros(len(self._slots), self._dtype))
 
     def add(self, slot: int, amounts: Requests, times: int = 1) -> None:
         for name, size in amounts:
             self[name][slot] += size * times
 
-    def clear(self, slot: int) -> None:
-        for name in self._arrays:
-            self[name][slot] = 0
+    def zero(self, slot: int) -> None:
+        for array in self.values():
+            array[slot] = 0

@@ -50,6 +50,7 @@ class Appraisal:
     watts_per_core: Floats | None
     looseness: Floats
     drawbacks: dict[Drawback, Mask]
+    """Those that some slot has."""
 
 
 class Appraiser:
@@ -69,7 +70,7 @@ class Appraiser:
         cores = fleet.usage.expected_cores(demand)
         utilisation = self.energy.utilisation + cores / self.energy.cores
         loose = looseness(fleet, demand.shape)
-        rate = self.energy.watts_per_core(cores) if fleet.curves else None
+        rate = self.energy.watts_per_core(cores, utilisation) if fleet.curves else None
         # Packing keeps a sliver of weight at 1, so that it still settles ties.
         cost = loose * max(1 - weight, 1e-4) if rate is not None else loose * 0.1
         if rate is not None:
@@ -78,16 +79,16 @@ class Appraiser:
             cost -= _CACHED_IMAGE_BONUS * fleet.matching(Caches(demand.image))
         drawbacks = self._drawbacks(demand, utilisation)
         for drawback, mask in drawbacks.items():
-            cost[mask] += drawback.cost
-        # When every node is hot, the coolest is the least bad.
-        hot = drawbacks[Drawback.HOT]
-        cost[hot] += 100 * np.minimum(utilisation[hot], 5)
+            np.add(cost, drawback.cost, out=cost, where=mask)
+        if (hot := drawbacks.get(Drawback.HOT)) is not None:
+            # When every node is hot, the coolest is the least bad.
+            cost[hot] += 100 * np.minimum(utilisation[hot], 5)
         return Appraisal(cost, cores, utilisation, rate, loose, drawbacks)
 
     def best(self, cost: Floats, offered: Indices) -> int:
         """The position in `offered` of the cheapest node; of equals, the first by name."""
         costs = cost[offered]
-        ties = np.flatnonzero(costs <= costs.min() + _TIE)
+        (ties,) = (costs <= costs[costs.argmin()] + _TIE).nonzero()
         return int(ties[self.fleet.slots.alphabetical()[offered[ties]].argmin()])
 
     def leaders(self, cost: Floats, eligible: Mask, count: int) -> Indices:
@@ -115,7 +116,7 @@ class Appraiser:
             found[Drawback.SIBLINGS] = self._only(list(siblings))
         if rejecting := fleet.rejecting():
             found[Drawback.REJECTING] = self._only(rejecting)
-        return found
+        return {drawback: mask for drawback, mask in found.items() if np.count_nonzero(mask)}
 
     def _only(self, slots: list[int]) -> Mask:
         mask = np.zeros(len(self.fleet.slots), np.bool_)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from peaks.placement.columns import Indices
+from peaks.placement.columns import Indices, Where
 from peaks.placement.fleet import Fleet
 from peaks.placement.quantities import CPU, MILLI, PODS
 from peaks.power.curve import GRID, POINTS, Floats
@@ -12,6 +12,7 @@ _CAUTIOUS_QUANTILE = 0.75
 _CAUTIOUS_MARGIN = 1.1
 _IDLE_SHARE = 0.25
 _LEAST = 1e-6
+_FEW_SLOTS = 2
 
 
 class EnergyTable:
@@ -40,18 +41,21 @@ class EnergyTable:
             self._load_curves()
         if self._version != fleet.version:
             self._look_ahead(self._rows)
-        elif fleet.changed:
+        elif len(fleet.changed) > _FEW_SLOTS:
             self._look_ahead(np.fromiter(fleet.changed, np.intp))
+        else:
+            for slot in fleet.changed:
+                self._look_ahead(slot)
         self._version = fleet.version
         fleet.changed.clear()
 
-    def watts_per_core(self, cores: float) -> Floats:
-        """Each node's rate for a pod of that size: it counts only fills that include the pod."""
-        watts, step = self._between(self._rows, self.utilisation + cores / self.cores)
-        rate = np.minimum((watts - self._sunk_watts) / cores, self._ahead.take(step + 1))
+    def watts_per_core(self, cores: float, utilisation: Floats) -> Floats:
+        """Each node's rate for a pod that takes it to that load. Lower fills do not count."""
+        watts, step = self._between(self._rows, utilisation)
+        rate = np.fmin((watts - self._sunk_watts) / cores, self._ahead.take(step + 1))
         return np.maximum(rate, self._floor)
 
-    def _between(self, slots: Indices, utilisation: Floats) -> tuple[Floats, Indices]:
+    def _between(self, slots: Where, utilisation: Floats) -> tuple[Floats, Indices]:
         position = utilisation * (POINTS - 1)
         below = np.minimum(position.astype(np.intp), POINTS - 2)
         step = slots * POINTS + below
@@ -70,28 +74,26 @@ class EnergyTable:
             self._watts = np.outer(self.cores, typical * _CAUTIOUS_MARGIN)
             self._watts[known] = curves
         self._rises = np.diff(self._watts, axis=1, append=0)
-        self._ahead = np.zeros((size, POINTS))
-        self.draw_watts = np.zeros(size)
+        self._ahead = np.zeros((size, POINTS))  # NaN where no fill is within reach.
+        self.utilisation = np.zeros(size)
         self._sunk_watts = np.zeros(size)
         self._floor = np.zeros(size)
         fills = slice(1, max(int(np.searchsorted(GRID, self._ceiling + _LEAST)), 2))
         slopes = (self._watts[:, fills] - self._watts[:, :1]) / GRID[fills]
         self._rate_from_idle = slopes.min(axis=1) / self.cores
 
-    def _look_ahead(self, slots: Indices) -> None:
-        fleet = self._fleet
-        self.utilisation = fleet.utilisation()
-        load, cores = self.utilisation[slots], self.cores[slots]
-        removable, occupants = fleet.removable(self._removed)[slots], fleet.occupants[slots]
-        asleep = removable & (occupants == 0)
-        draw = self.draw_watts[slots] = np.where(asleep, 0, self._between(slots, load)[0])
-        may_drain = removable & (occupants <= fleet.requested_by_tasks[PODS][slots])
-        avoidable = may_drain * _IDLE_SHARE**occupants * self._watts[slots, 0]
-        sunk = self._sunk_watts[slots] = np.maximum(draw - avoidable, 0)
-        self._floor[slots] = np.maximum(removable * self._rate_from_idle[slots], _LEAST)
-        free_cores = (fleet.allocatable[CPU][slots] - fleet.requested[CPU][slots]) / MILLI
-        reach = np.minimum(load + free_cores * fleet.usage.ratio / cores, self._ceiling)
-        added = GRID - load[:, None]
-        rates = (self._watts[slots] - sunk[:, None]) / np.maximum(added * cores[:, None], _LEAST)
-        rates[(added <= _LEAST) | (reach[:, None] + _LEAST < GRID)] = np.inf
-        self._ahead[slots] = np.minimum.accumulate(rates[:, ::-1], axis=1)[:, ::-1]
+    def _look_ahead(self, at: Where) -> None:
+        fleet, cores, watts = self._fleet, self.cores[at], self._watts[at].T
+        load = self.utilisation[at] = fleet.utilisation(at)
+        removable, occupants = fleet.removable(self._removed, at), fleet.occupants[at]
+        awake = ~removable | (occupants > 0)
+        may_drain = removable & (occupants <= fleet.requested_by_tasks[PODS][at])
+        avoidable = _IDLE_SHARE**occupants * watts[0] * may_drain
+        sunk = self._sunk_watts[at] = (self._between(at, load)[0] - avoidable) * awake
+        self._floor[at] = self._rate_from_idle[at] * removable + _LEAST
+        free_cores = (fleet.allocatable[CPU][at] - fleet.requested[CPU][at]) / MILLI
+        room = np.minimum(free_cores * fleet.usage.ratio / cores, self._ceiling - load)
+        added = np.subtract.outer(GRID, load)
+        added[(added <= _LEAST) | (added > room + _LEAST)] = np.nan
+        rates = (watts - sunk) / (added * cores)
+        self._ahead[at] = np.fmin.accumulate(rates[::-1])[::-1].T

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from peaks.placement.columns import Columns, Mask, Slots
+from peaks.placement.columns import EVERYWHERE, Columns, Mask, Slots, Where
 from peaks.placement.demand import Demand, Role
 from peaks.placement.load import Load
 from peaks.placement.machine import EMPTY_NODES_LABEL, Machine
@@ -65,18 +65,17 @@ class Fleet:
     def terminating(self) -> Floats:
         return self._counts["terminating"]
 
-    def removable(self, by_default: bool) -> Mask:
+    def removable(self, by_default: bool, at: Where = EVERYWHERE) -> Mask:
         """Nodes that an autoscaler removes when they are empty."""
-        label = self._traits["removable"]
+        label: Floats = self._traits["removable"][at]
         return label >= 0 if by_default else label > 0
 
-    def utilisation(self) -> Floats:
+    def utilisation(self, at: Where = EVERYWHERE) -> Floats:
         """Predicted from the sample where it is fresh; elsewhere requests stand in."""
-        cores = np.maximum(self.cores, 1e-3)
-        sampled = np.maximum(self.load.measured + self.load.pending_cores / cores, 0)
-        return np.where(
-            self.load.fresh, sampled, self.charged[CPU] * (self.usage.ratio / MILLI) / cores
-        )
+        load, cores = self.load, np.maximum(self.cores[at], 1e-3)
+        sampled = load.measured[at] + load.pending_cores[at] / cores
+        requested = self.charged[CPU][at] * (self.usage.ratio / MILLI) / cores
+        return np.maximum(np.where(load.fresh[at], sampled, requested), 0)
 
     def matching(self, matcher: Matcher) -> Mask:
         mask = self._masks.get(matcher)
@@ -95,7 +94,7 @@ class Fleet:
         if machine == before:
             return False
         self.machines[slot] = machine
-        self.allocatable.clear(slot)
+        self.allocatable.zero(slot)
         self.allocatable.add(slot, tuple(machine.allocatable.items()))
         label = machine.labels.get(EMPTY_NODES_LABEL, "")
         self._traits["removable"][slot] = {"removed": 1, "kept": -1}.get(label, 0)
@@ -111,8 +110,8 @@ class Fleet:
         if self.machines.pop(slot, None):
             self.curves.pop(slot, None)
             self._rejections.pop(slot, None)
-            self.allocatable.clear(slot)
-            self._traits.clear(slot)
+            self.allocatable.zero(slot)
+            self._traits.zero(slot)
             self.load.forget_sample(slot)
             self._update_masks(slot, None)
             self.curves_version += 1
@@ -129,12 +128,17 @@ class Fleet:
 
     def add(self, demand: Demand, node: str, starts_at: float) -> int:
         """Put a pod on a node, or move it there, and return the slot. The node may be unknown."""
-        self.withdraw(demand.uid)
-        slot = self.slots.acquire(node)
+        known, slot = self.residents.get(demand.uid), self.slots.index[node]
+        if known and known.slot == slot and _counted(known.demand) == _counted(demand):
+            self.load.step(slot, known.starts_at, -known.cores)
+            self.changed.add(slot)
+        else:
+            self.withdraw(demand.uid)
+            slot = self.slots.acquire(node)
+            self._count(demand, slot, 1)
         cores = self.usage.expected_cores(demand)
         self.residents[demand.uid] = Resident(demand, slot, starts_at, cores)
         self.load.step(slot, starts_at, cores)
-        self._count(demand, slot, 1)
         return slot
 
     def remove(self, uid: str, now: float) -> None:
@@ -211,3 +215,8 @@ class Fleet:
         if slot not in self.machines and not self.requested[PODS][slot]:
             self.load.forget(slot)
             self.slots.release(slot)
+
+
+def _counted(pod: Demand) -> tuple[object, ...]:
+    """All that `Fleet._count` reads. Most of a pod's updates change none of it."""
+    return pod.shape.requests, pod.priority, pod.role, pod.controller, pod.terminating

@@ -20,6 +20,7 @@ class Load:
         self.stale_seconds = stale_seconds
         self._slots = slots
         self._columns = Columns(slots)
+        self._flags = Columns(slots, bool)
         self._steps = array("d")  # slot, time, cores, flattened
 
     @property
@@ -37,15 +38,15 @@ class Load:
     @property
     def sampled(self) -> Mask:
         """Nodes that have ever had a sample."""
-        return self._columns["sampled"] > 0
+        return self._flags["sampled"]
 
     @property
     def fresh(self) -> Mask:
-        return self._columns["fresh"] > 0
+        return self._flags["fresh"]
 
     def missed(self, slot: int, at: float) -> float:
         """The share of a step at that time which the node's sample does not show."""
-        if not self._columns["fresh"][slot]:
+        if not self.fresh[slot]:
             return 1.0
         return min(max(1 + (at - float(self.sampled_at[slot])) / self.window_seconds, 0.0), 1.0)
 
@@ -58,12 +59,12 @@ class Load:
         """Take in samples. They count from the next `settle`."""
         self.measured[slots] = np.clip(utilisation, 0, 1)
         self.sampled_at[slots] = sampled_at
-        self._columns["sampled"][slots] = 1
+        self.sampled[slots] = True
 
     def settle(self, now: float) -> None:
         """Mark old samples stale, and drop the steps that every usable sample would show."""
         oldest = now - self.stale_seconds
-        self._columns["fresh"][:] = self.sampled & (self.sampled_at >= oldest)
+        self.fresh[:] = self.sampled & (self.sampled_at >= oldest)
         steps = np.array(self._steps).reshape(-1, 3)
         slots = steps[:, 0].astype(np.intp)
         horizon = np.where(self.fresh, self.sampled_at, oldest)
@@ -72,9 +73,10 @@ class Load:
         self._steps = array("d", steps[share > 0].tobytes())
 
     def forget_sample(self, slot: int) -> None:
-        self._columns["sampled"][slot] = self._columns["fresh"][slot] = 0
+        self._flags.zero(slot)
 
     def forget(self, slot: int) -> None:
-        self._columns.clear(slot)
+        self.forget_sample(slot)
+        self._columns.zero(slot)
         steps = np.frombuffer(self._steps).reshape(-1, 3)
         steps[steps[:, 0] == slot, 2] = 0

@@ -1,5 +1,7 @@
 """How loosely a pod would sit on each node: 0 is a node that it fills in every resource."""
 
+from functools import reduce
+
 import numpy as np
 
 from peaks.placement.demand import Shape
@@ -22,20 +24,18 @@ def looseness(fleet: Fleet, shape: Shape) -> Floats:
     asked = {
         name: size for name, size in shape.charges if name in (CPU, MEMORY) or is_extended(name)
     }
-    fills = np.minimum(
-        [
-            (fleet.charged[name] + size) / np.maximum(fleet.allocatable[name], 1)
-            for name, size in asked.items()
-        ],
-        1,
-    )
-    mean = fills.sum(axis=0) / len(asked)
-    cost: Floats = 1 - mean + _IMBALANCE * (fills.max(axis=0) - mean)
-    cost += _PROLONGING / (1 + fleet.occupants)
-    devices = [
-        name for name in fleet.allocatable.names() if is_extended(name) and name not in asked
+    fills = [
+        np.minimum((fleet.charged[name] + size) / np.maximum(fleet.allocatable[name], 1), 1)
+        for name, size in asked.items()
     ]
-    if devices:
-        idle = [fleet.allocatable[name] > fleet.requested[name] for name in devices]
-        cost += _IDLE_DEVICES * np.any(idle, axis=0)
+    mean = reduce(np.add, fills) / len(fills)
+    cost: Floats = 1 - mean + _IMBALANCE * (reduce(np.maximum, fills) - mean)
+    cost += _PROLONGING / (1 + fleet.occupants)
+    idle = [
+        present > fleet.requested[name]
+        for name, present in fleet.allocatable.items()
+        if name not in asked and is_extended(name)
+    ]
+    if idle:
+        cost += _IDLE_DEVICES * reduce(np.logical_or, idle)
     return cost

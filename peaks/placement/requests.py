@@ -1,10 +1,15 @@
 """A pod's requests and QoS class, worked out as the scheduler and the API server do."""
 
-from collections import Counter
+import operator
+from collections.abc import Callable
 from enum import IntEnum
 
 from peaks.placement.manifests import Container, Pod, Resources
 from peaks.placement.quantities import CPU, MEMORY, amounts
+
+Sizes = dict[str, int]
+
+_RESIZE = "PodResizePending"
 
 
 class Qos(IntEnum):
@@ -15,37 +20,36 @@ class Qos(IntEnum):
     BestEffort = 2
 
 
-def pod_requests(pod: Pod) -> Counter[str]:
+def pod_requests(pod: Pod) -> Sizes:
     """The most that the pod holds at any one time, plus its overhead."""
     statuses = (*pod.status.container_statuses, *pod.status.init_container_statuses)
     granted = {status.name: status.resources for status in statuses if status.resources}
-    resize = pod.status.condition("PodResizePending")
-    infeasible = resize is not None and resize.reason == "Infeasible"
 
-    def held(container: Container) -> Counter[str]:
+    def held(container: Container) -> Sizes:
         wanted = _requests(container.resources)
         if container.name not in granted:
             return wanted
         # During a resize in place the larger size is reserved, unless it can never be given.
-        actual = _requests(granted[container.name])
-        return actual if infeasible else actual | wanted
+        actual, resize = _requests(granted[container.name]), pod.status.condition(_RESIZE)
+        return actual if resize and resize.reason == "Infeasible" else _merged(max, actual, wanted)
 
-    total: Counter[str] = Counter()
-    starting: Counter[str] = Counter()
+    total: Sizes = {}
+    starting: Sizes = {}
     for container in pod.spec.init_containers:
+        together = _merged(operator.add, total, held(container))
         if container.restart_policy == "Always":
-            total += held(container)
+            total = together
         else:
             # A plain init container runs beside the sidecars that were started before it.
-            starting |= total + held(container)
+            starting = _merged(max, starting, together)
     for container in pod.spec.containers or ():
-        total += held(container)
-    total |= starting
+        total = _merged(operator.add, total, held(container))
+    total = _merged(max, total, starting)
     if whole := pod.spec.resources:
         for name, size in _requests(whole).items():
-            if name in whole.requests or name not in total:
+            if name in whole.requests or not total.get(name):
                 total[name] = size
-    return total + Counter(amounts(pod.spec.overhead)) if pod.spec.overhead else +total
+    return _merged(operator.add, total, amounts(pod.spec.overhead))
 
 
 def qos_of(pod: Pod) -> Qos:
@@ -54,7 +58,7 @@ def qos_of(pod: Pod) -> Qos:
     containers = (*pod.spec.init_containers, *(pod.spec.containers or ()))
     parts = [pod.spec.resources] if pod.spec.resources else [c.resources for c in containers]
     pairs = [
-        (_requests(part)[name], amounts(part.limits).get(name, 0) if part else 0)
+        (_requests(part).get(name, 0), amounts(part.limits).get(name, 0) if part else 0)
         for part in parts
         for name in (CPU, MEMORY)
     ]
@@ -65,6 +69,12 @@ def qos_of(pod: Pod) -> Qos:
     )
 
 
-def _requests(resources: Resources | None) -> Counter[str]:
+def _requests(resources: Resources | None) -> Sizes:
     # The API server defaults a request to its limit; a manifest in a file has yet to meet it.
-    return Counter(amounts(resources.limits | resources.requests) if resources else None)
+    return amounts(resources.limits | resources.requests) if resources else {}
+
+
+def _merged(combine: Callable[[int, int], int], first: Sizes, second: Sizes) -> Sizes:
+    if not (first and second):
+        return first or second
+    return first | {name: combine(first.get(name, 0), size) for name, size in second.items()}

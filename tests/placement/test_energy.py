@@ -44,8 +44,8 @@ def test_a_daemon_does_not_keep_a_node_awake():
     bench.fleet.add(demand("job", "100m"), "b", NOW)
 
     assert bench.ranking(demand("p")) == ["b", "a"]
-    assert bench.appraiser.energy.draw_watts[bench.slot("a")] == 0
-    assert bench.appraiser.energy.draw_watts[bench.slot("b")] > 200
+    watts_at_ceiling, cores_beside_the_daemon = 200 + 0.85 * 50, 0.85 * 8 - 1
+    assert rate(bench, "a") == pytest.approx(watts_at_ceiling / cores_beside_the_daemon)
 
 
 def test_a_wasteful_node_with_one_pod_left_is_allowed_to_drain():

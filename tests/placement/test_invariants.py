@@ -75,7 +75,7 @@ def test_after_any_changes_kept_figures_equal_ones_worked_out_afresh(seed):
         np.testing.assert_allclose(kept[slots], fresh[slots], rtol=1e-9)
     for uid in list(fleet.residents):
         fleet.remove(uid, now)
-    assert not any(fleet.requested[name].any() for name in fleet.requested.names())
+    assert not any(column.any() for column in fleet.requested.values())
     assert not (fleet.occupants.any() or fleet.replicas)
     assert set(fleet.slots.index.values()) == set(fleet.machines)
 

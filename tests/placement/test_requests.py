@@ -38,7 +38,7 @@ def pod_of(spec, status=None):
     ],
 )
 def test_cpu_is_counted_as_the_scheduler_counts_it(spec, millicores):
-    assert pod_requests(pod_of(spec))["cpu"] == millicores
+    assert pod_requests(pod_of(spec)).get("cpu", 0) == millicores
 
 
 def test_each_resource_has_its_own_peak():
