@@ -1,7 +1,7 @@
 """Requests to the API server, as raw JSON.
 
-The `kubernetes` package supplies the credentials and the transport. Its generated models are left
-out: they decode sixty times slower than msgspec.
+The `kubernetes` package supplies the credentials and the TLS settings. Its generated models are
+left out: they decode sixty times slower than msgspec.
 """
 
 import asyncio
@@ -27,6 +27,7 @@ T = TypeVar("T")
 TIMEOUT_SECONDS = 15.0
 PAGE_SIZE = 500
 CREDENTIALS_SECONDS = 60.0
+_READ_BUFFER_BYTES = 2**21
 
 
 class ApiError(PeaksError):
@@ -56,16 +57,17 @@ class Api:
     def __init__(self, target: Target, settings: Any) -> None:
         self._target = target
         self._settings = settings
-        # Left to aiohttp, the proxy would be looked up in a thread for every request.
-        settings.client_session_kwargs = {"trust_env": False}
-        settings.proxy = settings.proxy or select_proxy(
-            settings.host, get_environ_proxies(settings.host)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=RESTClientObject(settings).ssl_context),
+            # Left to aiohttp, the proxy would be looked up in a thread for every request.
+            proxy=settings.proxy or select_proxy(settings.host, get_environ_proxies(settings.host)),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            read_bufsize=_READ_BUFFER_BYTES,
         )
-        self._transport = RESTClientObject(settings)
         self._credentials_expire = time.monotonic() + CREDENTIALS_SECONDS
 
     async def close(self) -> None:
-        await self._transport.close()
+        await self._session.close()
 
     async def get(self, path: str, kind: type[T], params: Mapping[str, str] | None = None) -> T:
         reply = await self.request("GET", path, params=params)
@@ -117,8 +119,14 @@ class Api:
         url = f"{host}{path}?{urlencode(params)}" if params else host + path
         headers = await self._headers(method)
         try:
-            reply = await self._transport.request(method, url, headers, body, None, timeout)
-            async with reply.response as response:
+            async with self._session.request(
+                method,
+                url,
+                data=None if body is None else msgspec.json.encode(body),
+                headers=headers,
+                timeout=timeout,
+                server_hostname=self._settings.tls_server_name,
+            ) as response:
                 if response.status == 401:
                     self._credentials_expire = 0.0
                 if response.status >= 400:
