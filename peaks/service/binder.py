@@ -14,6 +14,7 @@ from peaks.placement.demand import Demand
 from peaks.service.metrics import Metrics
 
 _CONCURRENT_WRITES = 32
+_BATCH_SECONDS = 0.1
 _RETRY_DELAYS_SECONDS = (0.1, 0.4, 1.5)
 
 log = structlog.get_logger()
@@ -63,8 +64,9 @@ class Binder:
                         waited_seconds = max(time.time() - gang.waiting_since, 0)
                         self._metrics.gang_wait_seconds.observe(waited_seconds)
                         log.info("binding a gang", gang=gang.name, members=len(nodes))
+                    delay_seconds = 0 if gang.whole else self._until_next_batch()
                     for member, node in nodes.items():
-                        self._spawn(self._bind(member.demand, node))
+                        self._spawn(self._bind(member.demand, node, delay_seconds))
                 case Refuse(uids, message):
                     for uid in uids:
                         self._answer(uid, BindRefusedError(message))
@@ -74,7 +76,7 @@ class Binder:
                     if preemptor:
                         self._spawn(self._wake(preemptor.demand, to_preempt=True))
                 case Failure(gang, cause, message):
-                    self._metrics.failed_turns.labels(cause).inc()
+                    self._metrics.failed_turns(cause).inc()
                     log.info("turn failed", gang=gang.name, reason=message)
 
     async def close(self, timeout_seconds: float) -> None:
@@ -88,7 +90,17 @@ class Binder:
         for task in self._tasks:
             task.cancel()
 
-    async def _bind(self, pod: Demand, node: str) -> None:
+    def _until_next_batch(self) -> float:
+        """While pods queue for the scheduler anyway, their bindings are written in batches.
+
+        The API server and etcd spend less CPU on writes that come together.
+        """
+        now = time.time()
+        return -now % _BATCH_SECONDS if self._dispatcher.roster.has_backlog(now) else 0
+
+    async def _bind(self, pod: Demand, node: str, delay_seconds: float) -> None:
+        if delay_seconds:
+            await asyncio.sleep(delay_seconds)
         try:
             await self._write("binding", lambda: pods.bind(self._api, pod, node))
         except ApiError as error:

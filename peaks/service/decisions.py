@@ -41,11 +41,11 @@ class Decisions:
             reason = max(drawbacks, key=lambda each: each.cost).name.lower()
         else:
             reason = "wishes" if demand.has_wishes else "energy" if fleet.curves else "packing"
-        self._metrics.decisions.labels(reason).inc()
+        self._metrics.decisions(reason).inc()
         if chosen not in fleet.curves:
-            self._metrics.degraded.labels("no_model").inc()
+            self._metrics.degraded("no_model").inc()
         if not fleet.load.fresh[chosen]:
-            self._metrics.degraded.labels("stale_load").inc()
+            self._metrics.degraded("stale_load").inc()
 
     def explain(self, key: str) -> Explanation | None:
         """For a pod that waits, or that was placed lately."""

@@ -55,7 +55,7 @@ class Extender:
         outcome = self._dispatcher.filter(member, offered, now)
         self._service.called_by_own_scheduler()
         if isinstance(outcome, Wait):
-            self._service.metrics.decisions.labels("held").inc()
+            self._service.metrics.decisions("held").inc()
             return offer.reply([], HOLD_PREFIX + outcome.message)
         positions = outcome.positions.tolist()
         self._filtered = (member.demand.uid, outcome.appraisal.cost)
@@ -116,6 +116,8 @@ class Extender:
             raise (BindRefusedError(str(error)) if error.status == 404 else error) from None
 
     def _member(self, pod: Pod, now: float) -> Member:
+        if known := self._dispatcher.roster.members.get(pod.metadata.uid):
+            return known
         member = member_of(pod, now)
         if pod.spec.scheduler_name != self._service.state.scheduler_name:
             member.group = ""
@@ -143,7 +145,7 @@ class Extender:
                 outcome = "bad_request"
                 raise
             finally:
-                service.metrics.calls.labels(name, outcome).inc()
+                service.metrics.calls(name, outcome).inc()
                 duration.observe(time.monotonic() - started_at)
             return response
 

@@ -85,7 +85,7 @@ def inspection_app(service: "Service") -> web.Application:
         except InputError as error:
             return json_response({"message": str(error)}, 400)
         # Checked first, because the fleet would keep a column for every name that it is asked for.
-        offered = service.state.fleet.allocatable.names()
+        offered = service.state.fleet.allocatable
         if lacking := [name for name, _ in demand.shape.requests if name not in offered]:
             summary = f"fits on no node: none offers {', '.join(lacking)}"
             return json_response(Explanation(demand.key, summary))

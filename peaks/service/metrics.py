@@ -1,7 +1,8 @@
 """The counters and histograms that the service adds to as it works."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from itertools import product
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
@@ -68,9 +69,10 @@ class Metrics:
         self.loop_errors = self._counter(
             "loop_errors", "Failed rounds of each background loop.", loop=LOOPS
         )
-        self.energy = self._counter(
-            "fleet_energy_joules",
+        self.energy = Counter(
+            "peaks_fleet_energy_joules",
             "The fleet's energy, metered or else modelled. Only the leader adds to it.",
+            registry=self.registry,
         )
         self._writes = self._counter(
             "api_writes", "Writes to the API server.", kind=_WRITES, outcome=("ok", "error")
@@ -83,11 +85,14 @@ class Metrics:
             yield
             outcome = "ok"
         finally:
-            self._writes.labels(kind, outcome).inc()
+            self._writes(kind, outcome).inc()
 
-    def _counter(self, name: str, description: str, **labels: tuple[str, ...]) -> Counter:
-        """Every series starts at zero, so that a rate sees its first increase."""
+    def _counter(
+        self, name: str, description: str, **labels: tuple[str, ...]
+    ) -> Callable[..., Counter]:
+        """Gives the series for some label values. Each starts at zero, so a rate sees its first."""
         counter = Counter(f"peaks_{name}", description, list(labels), registry=self.registry)
-        for values in product(*labels.values()) if labels else ():
-            counter.labels(*values)
-        return counter
+        series = cache(counter.labels)
+        for values in product(*labels.values()):
+            series(*values)
+        return series

@@ -166,7 +166,7 @@ class Service:
                     log.info("recovered", loop=name)
                 last_problem = ""
             except Exception as error:
-                self.metrics.loop_errors.labels(name).inc()
+                self.metrics.loop_errors(name).inc()
                 if (problem := str(error) or repr(error)) != last_problem:
                     unforeseen = not isinstance(error, PeaksError)
                     log.error("failed", loop=name, error=problem, exc_info=unforeseen)
