@@ -3,7 +3,10 @@
 import json
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
+
+from requests.exceptions import ChunkedEncodingError
 
 from peaks.simulation.generated import generate_fleet
 from tests.stack import objects
@@ -63,21 +66,20 @@ class Bindings:
         threading.Thread(target=self._read, daemon=True).start()
 
     def _read(self):
-        for line in self._reply.iter_lines(None):
-            if self._closed:
-                break
-            if line.startswith(b'{"type":"ADDED"'):
-                self.times.append(time.monotonic())
+        with self._reply, suppress(ChunkedEncodingError):  # The cluster may stop first.
+            for line in self._reply.iter_lines(None):
+                if self._closed:
+                    break
+                if line.startswith(b'{"type":"ADDED"'):
+                    self.times.append(time.monotonic())
 
     def wait(self, count, timeout=900):
         eventually(lambda: len(self.times) >= count, timeout=timeout)
-        self._closed = True
+        self.close()
         return self.times[count - 1]
 
-    def rate(self, count):
-        """Pods a second, leaving out the first tenth as warm-up."""
-        first = count // 10
-        return (count - 1 - first) / (self.wait(count) - self.times[first])
+    def close(self):
+        self._closed = True
 
 
 def resident_mib(process, field="VmRSS"):
