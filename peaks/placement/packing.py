@@ -12,6 +12,7 @@ from peaks.power.curve import Floats
 _IMBALANCE = 0.25
 _IDLE_DEVICES = 0.5
 _PROLONGING = 0.5
+_TIES_ONLY = 1e-5
 
 
 def looseness(fleet: Fleet, shape: Shape) -> Floats:
@@ -20,6 +21,9 @@ def looseness(fleet: Fleet, shape: Shape) -> Floats:
     They are for filling one resource far ahead of another, which strands the second; for using
     up a node whose free devices the pod does not need; and for keeping the node in use: a pod
     that joins n others is the last to end one time in n + 1.
+
+    With no power data the first and last only settle ties. The order is then MostAllocated's,
+    which they beat on some workloads and lose to on others.
     """
     asked = {
         name: size for name, size in shape.charges if name in (CPU, MEMORY) or is_extended(name)
@@ -29,8 +33,9 @@ def looseness(fleet: Fleet, shape: Shape) -> Floats:
         for name, size in asked.items()
     ]
     mean = reduce(np.add, fills) / len(fills)
-    cost: Floats = 1 - mean + _IMBALANCE * (reduce(np.maximum, fills) - mean)
-    cost += _PROLONGING / (1 + fleet.occupants)
+    imbalance = reduce(np.maximum, fills) - mean
+    surcharges = _IMBALANCE * imbalance + _PROLONGING / (1 + fleet.occupants)
+    cost: Floats = 1 - mean + (surcharges if fleet.curves else _TIES_ONLY * surcharges)
     idle = [
         present > fleet.requested[name]
         for name, present in fleet.allocatable.items()

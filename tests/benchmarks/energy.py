@@ -7,6 +7,7 @@ Alibaba's 2023 trace. Everything is seeded, so the figures do not depend on the 
 """
 
 import csv
+import math
 import sys
 import time
 from dataclasses import replace
@@ -50,6 +51,7 @@ LOADS = {
     "memory-heavy": (48, 0.6, 0.5, 1.2, 1),
     "idle pods": (48, 0.6, 1, 1, 0.4),
     "busy pods": (48, 0.5, 1, 1, 1.35),
+    "full": (12, 0.95, 1, 1, 1),
 }
 
 
@@ -190,13 +192,18 @@ def packing(folder):
     for name, scenario, *_ in (*given, *drawn_scenarios(folder)):
         blind = replace(scenario, servers=[replace(s, model_watts=None) for s in scenario.servers])
         peaks, packed = run_peaks(blind, policy), replay(blind, MostAllocated, policy)
-        ratio = peaks.node_hours / packed.node_hours
-        print(f"{name:22} node-hours {ratio:.3f}  {against(peaks, packed)}")
+        uncapped = run_peaks(blind, replace(policy, ceiling=math.inf))
+        print(
+            f"{name:22} node-hours {peaks.node_hours / packed.node_hours:.3f},"
+            f" with no ceiling {uncapped.node_hours / packed.node_hours:.3f}"
+            f"  {against(peaks, packed)}"
+        )
 
 
 def against(peaks, packed):
     return (
         f"waiting {peaks.waiting_seconds:,.0f} s / {packed.waiting_seconds:,.0f} s"
+        f"  longest {peaks.longest_wait_seconds:,.0f} s / {packed.longest_wait_seconds:,.0f} s"
         f"  overloaded {peaks.overloaded_node_hours:.1f} h / {packed.overloaded_node_hours:.1f} h"
     )
 

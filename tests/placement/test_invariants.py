@@ -91,6 +91,29 @@ def test_a_node_that_draws_less_at_every_step_beats_its_twin(seed):
     assert bench.ranking(any_demand(random, "p")) == ["b", "a"]
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+def test_with_no_power_data_a_pod_takes_the_most_allocated_node(seed):
+    random = np.random.default_rng(seed)
+    machines = [any_machine(random, f"n{number}") for number in range(8)]
+    bench = Bench(machines, empty_nodes_removed=seed % 2 == 0)
+    sizes = {m.name: np.array([m.allocatable["cpu"], m.allocatable["memory"]]) for m in machines}
+    used = {name: np.zeros(2) for name in sizes}
+    for number in range(60):
+        asked = random.integers((100, 2**28), (3000, 2**33))
+        pod = demand(f"p{number}", f"{asked[0]}m", asked[1])
+        fills = {name: ((used[name] + asked) / sizes[name]).mean() for name in bench.ranking(pod)}
+        if node := bench.place(pod):
+            assert fills[node] == pytest.approx(max(fills.values()), abs=1e-5)
+            used[node] += asked
+        if random.integers(3) == 0:
+            gone = random.choice(sorted(bench.fleet.residents))
+            resident = bench.fleet.residents[gone]
+            used[bench.fleet.slots.names[resident.slot]] -= [
+                size for _, size in resident.demand.shape.charges
+            ]
+            bench.fleet.remove(gone, NOW)
+
+
 @pytest.mark.parametrize("size", [1, 2, 11, 12, 5000])
 def test_scores_keep_the_order_and_only_the_best_gets_ten(size):
     costs = np.random.default_rng(size).normal(size=size)
