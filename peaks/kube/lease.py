@@ -4,6 +4,7 @@ import asyncio
 import math
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -68,13 +69,14 @@ class Lease:
             self._insist_until = time.monotonic() + _RETRY_SECONDS
             self._insisted.set()
 
-    async def run(self) -> None:
+    async def run(self, on_error: Callable[[], None]) -> None:
         was_held = False
         while True:
             try:
                 async with asyncio.timeout(RENEW_DEADLINE_SECONDS / 2):
                     await self._contend()
             except (ApiError, TimeoutError) as error:
+                on_error()
                 log.warning("cannot take or renew the Lease", error=str(error) or "timed out")
             if self.held != was_held:
                 was_held = not was_held

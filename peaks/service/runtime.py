@@ -5,6 +5,7 @@ import gc
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from operator import attrgetter
 
 import structlog
@@ -140,7 +141,7 @@ class Service:
             self._listed.set()
             start("line", self._tick, _TICK_SECONDS)
             if self.lease:
-                start("lease", self.lease.run, 1.0)
+                start("lease", partial(self.lease.run, self.metrics.loop_errors("lease").inc), 1.0)
             if self.live:
                 first_reading = start("telemetry", self.live.refresh, settings.refresh_seconds)
                 with suppress(TimeoutError):

@@ -27,12 +27,12 @@ def short_leases(monkeypatch):
 class Replicas(AsyncExitStack):
     def __init__(self):
         super().__init__()
-        self.tasks = {}
+        self.tasks, self.failed = {}, set()
 
     async def add(self, kubeconfig, name):
         api = await self.enter_async_context(connect(Target(kubeconfig)))
         replica = lease.Lease(api, "default/peaks", name, 8080)
-        self.tasks[replica] = asyncio.create_task(replica.run())
+        self.tasks[replica] = asyncio.create_task(replica.run(lambda: self.failed.add(name)))
         self.callback(self.tasks[replica].cancel)
         return replica
 
@@ -63,6 +63,7 @@ def test_a_holder_that_cannot_renew_stops_writing_before_the_other_begins(cluste
             relay.cut()
             await replicas.until(lambda: standby.may_write)
             assert not leader.held
+            assert "first" in replicas.failed
             relay.mend()
             last_seen = leader._version
             await replicas.until(lambda: leader._version != last_seen)
