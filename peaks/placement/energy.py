@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from peaks.placement.columns import Indices, Where
+from peaks.placement.columns import Where
+from peaks.placement.estimates import interpolate
 from peaks.placement.fleet import Fleet
 from peaks.placement.quantities import CPU, MILLI, PODS
 from peaks.power.curve import GRID, POINTS, Floats
@@ -51,15 +52,9 @@ class EnergyTable:
 
     def watts_per_core(self, cores: float, utilisation: Floats) -> Floats:
         """Each node's rate for a pod that takes it to that load. Lower fills do not count."""
-        watts, step = self._between(self._rows, utilisation)
+        watts, step = interpolate(self._watts, self._rows, utilisation)
         rate = np.fmin((watts - self._sunk_watts) / cores, self._ahead.take(step + 1))
         return np.maximum(rate, self._floor)
-
-    def _between(self, slots: Where, utilisation: Floats) -> tuple[Floats, Indices]:
-        position = utilisation * (POINTS - 1)
-        below = np.minimum(position.astype(np.intp), POINTS - 2)
-        step = slots * POINTS + below
-        return self._watts.take(step) + (position - below) * self._rises.take(step), step
 
     def _load_curves(self) -> None:
         fleet, size = self._fleet, len(self._fleet.slots)
@@ -73,7 +68,6 @@ class EnergyTable:
             typical = np.quantile(steps, _CAUTIOUS_QUANTILE, axis=0, method="higher").cumsum()
             self._watts = np.outer(self.cores, typical * _CAUTIOUS_MARGIN)
             self._watts[known] = curves
-        self._rises = np.diff(self._watts, axis=1, append=0)
         self._ahead = np.zeros((size, POINTS))  # NaN where no fill is within reach.
         self.utilisation = np.zeros(size)
         self._sunk_watts = np.zeros(size)
@@ -89,7 +83,8 @@ class EnergyTable:
         awake = ~removable | (occupants > 0)
         may_drain = removable & (occupants <= fleet.requested_by_tasks[PODS][at])
         avoidable = _IDLE_SHARE**occupants * watts[0] * may_drain
-        sunk = self._sunk_watts[at] = (self._between(at, load)[0] - avoidable) * awake
+        draw, _ = interpolate(self._watts, at, load)
+        sunk = self._sunk_watts[at] = (draw - avoidable) * awake
         self._floor[at] = self._rate_from_idle[at] * removable + _LEAST
         free_cores = (fleet.allocatable[CPU][at] - fleet.requested[CPU][at]) / MILLI
         room = np.minimum(free_cores * fleet.usage.ratio / cores, self._ceiling - load)

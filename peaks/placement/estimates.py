@@ -1,19 +1,25 @@
-"""What the same busy cores would draw if they were spread differently."""
+"""What nodes draw, and what the same busy cores would draw if they were spread differently."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from peaks.placement.columns import Indices, Where
 from peaks.power.curve import GRID, POINTS, Floats
+
+
+def interpolate(curves: Floats, rows: Where, utilisation: Floats) -> tuple[Floats, Indices]:
+    """Those rows' watts, and the flat index of the point below each. The last step goes on."""
+    position = utilisation * (POINTS - 1)
+    below = np.minimum(position.astype(np.intp), POINTS - 2)
+    point = rows * POINTS + below
+    low = curves.take(point)
+    return low + (position - below) * (curves.take(point + 1) - low), point
 
 
 def draw(curves: Floats, utilisation: Floats) -> Floats:
     """Each node's watts at its utilisation. `curves` has a row for each node."""
-    position = np.clip(utilisation, 0, 1) * (POINTS - 1)
-    below, rows = np.minimum(position.astype(np.intp), POINTS - 2), np.arange(len(curves))
-    low, high = curves[rows, below], curves[rows, below + 1]
-    watts: Floats = low + (position - below) * (high - low)
-    return watts
+    return interpolate(curves, np.arange(len(curves)), np.clip(utilisation, 0, 1))[0]
 
 
 def least_watts(

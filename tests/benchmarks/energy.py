@@ -18,6 +18,7 @@ import numpy as np
 
 from peaks.gangs.dispatcher import Dispatcher
 from peaks.placement.cost import Policy
+from peaks.placement.estimates import interpolate
 from peaks.placement.quantities import CPU, MEMORY, MILLI
 from peaks.power.curve import GRID, watts_at
 from peaks.power.document import ModelDocument
@@ -81,14 +82,8 @@ class Hull(MostAllocated):
         added = self.usage * pod.demand.shape.charges[0][1] / MILLI
         before = self.cluster._utilisation[offered]
         after = before + added / self.cluster.cores[offered]
-        rise = self._watts(offered, after) - self._watts(offered, before)
-        return rise / added + 1e-4 * super().costs(pod, offered)
-
-    def _watts(self, nodes, utilisation):
-        position = utilisation * (len(GRID) - 1)
-        below = np.minimum(position.astype(int), len(GRID) - 2)
-        low, high = self.hulls[nodes, below], self.hulls[nodes, below + 1]
-        return low + (position - below) * (high - low)
+        low, high = (interpolate(self.hulls, offered, load)[0] for load in (before, after))
+        return (high - low) / added + 1e-4 * super().costs(pod, offered)
 
 
 def reference_rows(folder):

@@ -1,19 +1,17 @@
 """A stand-in for every node's kubelet. It runs no containers."""
 
-import threading
 from collections import Counter
 from contextlib import suppress
-
-import requests
 
 from tests.stack.client import Refused
 from tests.stack.cluster import pod_path
 from tests.stack.exporter import IDLE_UTILISATION
+from tests.stack.repeating import Repeating
 
 POLL_SECONDS = 0.2
 
 
-class Kubelet:
+class Kubelet(Repeating):
     """Marks bound pods Running and finishes deletions.
 
     Given an exporter, it also sets the load there: each pod uses `usage` times its CPU request.
@@ -21,27 +19,15 @@ class Kubelet:
 
     def __init__(self, cluster, exporter=None, usage=1.0):
         self._cluster, self._exporter, self._usage = cluster, exporter, usage
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True)
+        super().__init__(self._sync, POLL_SECONDS)
 
-    def __enter__(self):
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self._stopping.set()
-        self._thread.join(5)
-
-    def _run(self):
-        while not self._stopping.wait(POLL_SECONDS):
-            # Fault tests take the API server away.
-            with suppress(Refused, requests.RequestException):
-                pods = self._cluster.items("/api/v1/pods", fieldSelector="spec.nodeName!=")
-                for pod in pods:
-                    with suppress(Refused):
-                        self._advance(pod)
-                if self._exporter:
-                    self._set_load([pod for pod in pods if pod["status"]["phase"] == "Running"])
+    def _sync(self):
+        pods = self._cluster.items("/api/v1/pods", fieldSelector="spec.nodeName!=")
+        for pod in pods:
+            with suppress(Refused):
+                self._advance(pod)
+        if self._exporter:
+            self._set_load([pod for pod in pods if pod["status"]["phase"] == "Running"])
 
     def _advance(self, pod):
         meta = pod["metadata"]

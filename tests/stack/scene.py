@@ -1,14 +1,10 @@
 """A cluster with a service and a scheduler that several tests share."""
 
 import itertools
-import threading
 from collections import Counter
-from contextlib import suppress
-
-import requests
 
 from tests.stack import objects
-from tests.stack.client import Refused
+from tests.stack.repeating import Repeating
 from tests.stack.waiting import eventually
 
 _serials = itertools.count()
@@ -62,22 +58,13 @@ class Scene:
         return conditions[0]["message"]
 
 
-class Arrivals:
+class Arrivals(Repeating):
     """Small pods that keep arriving, whatever happens to the servers."""
 
     def __init__(self, cluster, scheduler_name="peaks"):
         self._cluster, self._scheduler_name = cluster, scheduler_name
         self._names = []
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True)
-
-    def __enter__(self):
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self._stopping.set()
-        self._thread.join()
+        super().__init__(self._add_one, 0.3)
 
     def next_nodes(self, count=2):
         """Wait until every pod so far and the next few are bound, and return where those went."""
@@ -87,9 +74,7 @@ class Arrivals:
         eventually(lambda: all(map(self._cluster.placements().get, names)), 120)
         return set(map(self._cluster.placements().get, names[first:]))
 
-    def _run(self):
-        while not self._stopping.wait(0.3):
-            name = f"arrival-{next(_serials)}"
-            with suppress(Refused, requests.RequestException):
-                self._cluster.add_pod(name, "1m", "1Mi", scheduler=self._scheduler_name)
-                self._names.append(name)
+    def _add_one(self):
+        name = f"arrival-{next(_serials)}"
+        self._cluster.add_pod(name, "1m", "1Mi", scheduler=self._scheduler_name)
+        self._names.append(name)
