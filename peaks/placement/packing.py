@@ -12,6 +12,7 @@ from peaks.power.curve import Floats
 _IMBALANCE = 0.25
 _IDLE_DEVICES = 0.5
 _PROLONGING = 0.5
+_WAKING = 0.25
 _TIES_ONLY = 1e-5
 
 
@@ -22,8 +23,8 @@ def looseness(fleet: Fleet, shape: Shape) -> Floats:
     up a node whose free devices the pod does not need; and for keeping the node in use: a pod
     that joins n others is the last to end one time in n + 1.
 
-    With no power data the first and last only settle ties. The order is then MostAllocated's,
-    which they beat on some workloads and lose to on others.
+    The first and last pack some workloads tighter than MostAllocated and others looser. So with
+    no power data they only settle ties, and an empty node bears a flat surcharge instead.
     """
     asked = {
         name: size for name, size in shape.charges if name in (CPU, MEMORY) or is_extended(name)
@@ -35,7 +36,9 @@ def looseness(fleet: Fleet, shape: Shape) -> Floats:
     mean = reduce(np.add, fills) / len(fills)
     imbalance = reduce(np.maximum, fills) - mean
     surcharges = _IMBALANCE * imbalance + _PROLONGING / (1 + fleet.occupants)
-    cost: Floats = 1 - mean + (surcharges if fleet.curves else _TIES_ONLY * surcharges)
+    if not fleet.curves:
+        surcharges = _TIES_ONLY * surcharges + _WAKING * (fleet.occupants == 0)
+    cost: Floats = 1 - mean + surcharges
     idle = [
         present > fleet.requested[name]
         for name, present in fleet.allocatable.items()

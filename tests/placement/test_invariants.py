@@ -92,26 +92,23 @@ def test_a_node_that_draws_less_at_every_step_beats_its_twin(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_with_no_power_data_a_pod_takes_the_most_allocated_node(seed):
+def test_with_no_power_data_a_pod_takes_the_most_allocated_of_like_nodes(seed):
     random = np.random.default_rng(seed)
-    machines = [any_machine(random, f"n{number}") for number in range(8)]
-    bench = Bench(machines, empty_nodes_removed=seed % 2 == 0)
-    sizes = {m.name: np.array([m.allocatable["cpu"], m.allocatable["memory"]]) for m in machines}
-    used = {name: np.zeros(2) for name in sizes}
+    used, size = {name: np.zeros(2) for name in "abcdefgh"}, (16_000, 64 * 2**30)
+    bench = Bench([machine(name, 16, "64Gi") for name in used], empty_nodes_removed=seed % 2 == 0)
+    running = []
     for number in range(60):
         asked = random.integers((100, 2**28), (3000, 2**33))
         pod = demand(f"p{number}", f"{asked[0]}m", asked[1])
-        fills = {name: ((used[name] + asked) / sizes[name]).mean() for name in bench.ranking(pod)}
-        if node := bench.place(pod):
-            assert fills[node] == pytest.approx(max(fills.values()), abs=1e-5)
-            used[node] += asked
+        fills = {name: ((used[name] + asked) / size).mean() for name in bench.ranking(pod)}
+        node = bench.place(pod)
+        assert fills[node] == pytest.approx(max(fills.values()), abs=1e-5)
+        used[node] += asked
+        running.append((node, pod.uid, asked))
         if random.integers(3) == 0:
-            gone = random.choice(sorted(bench.fleet.residents))
-            resident = bench.fleet.residents[gone]
-            used[bench.fleet.slots.names[resident.slot]] -= [
-                size for _, size in resident.demand.shape.charges
-            ]
-            bench.fleet.remove(gone, NOW)
+            node, uid, asked = running.pop(random.integers(len(running)))
+            used[node] -= asked
+            bench.fleet.remove(uid, NOW)
 
 
 @pytest.mark.parametrize("size", [1, 2, 11, 12, 5000])

@@ -114,6 +114,20 @@ def test_a_cached_image_breaks_a_tie_and_no_more():
     assert bench.ranking(demand("p")) == ["a", "b"]
 
 
+@pytest.mark.parametrize("curves", [{}, dict.fromkeys("ab", line(50, 100))])
+@pytest.mark.parametrize("lure", ["image", "daemon", "small size"])
+def test_nothing_lures_a_pod_from_a_node_in_use_to_an_empty_one(lure, curves):
+    empty = machine("a", 16, "64Gi") if lure == "small size" else machine("a", 64, "256Gi")
+    if lure == "image":
+        empty = msgspec.structs.replace(empty, images=("pause",))
+    bench = Bench([empty, machine("b", 64, "256Gi")], curves, empty_nodes_removed=True)
+    bench.fleet.add(demand("first", "500m"), "b", NOW)
+    if lure == "daemon":
+        bench.fleet.add(demand("agent", 2, "4Gi", owner=("DaemonSet", "d")), "a", NOW)
+
+    assert bench.ranking(demand("p")) == ["b", "a"]
+
+
 def test_the_weight_moves_between_packing_and_energy():
     bench = Bench(map(machine, "ab"), {"a": line(50, 100), "b": line(50, 150)})
     bench.fleet.add(demand("q", 4), "b", NOW)
