@@ -11,7 +11,7 @@ from peaks.placement.demand import Requests
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 Where = Any
-"""One slot, an array of them or `EVERYWHERE`. With one, NumPy's arithmetic is ten times as fast."""
+"""One slot, an array of them or `EVERYWHERE`. One gives scalars, which are cheaper to work on."""
 
 EVERYWHERE = slice(None)
 
